@@ -106,7 +106,7 @@ def test_it_tells_who_held_the_cpu(sandbox, survey):
     sandbox.set_shares("batch", 8192)
     web = survey(2).activity["services/web"]
     assert web.holders_s["batch/near"] > web.holders_s[UNCLASSIFIED] > 0.1
-    assert "batch/far" not in web.holders_s
+    assert web.holders_s.get("batch/far", 0) < web.holders_s["batch/near"] / 20  # until it was pinned
     assert sum(web.holders_s.values()) == pytest.approx(web.waits.all.sum_s, rel=0.15)
     assert web.waits.own_limit.count == 0
 

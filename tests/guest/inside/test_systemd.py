@@ -15,6 +15,8 @@ from pathlib import Path
 import pytest
 
 from slackwater_agent.cgroups import files
+from slackwater_agent.cgroups.layout import find_layout
+from slackwater_agent.sense.counters import Counters
 from tests.guest.inside.machine import (
     CGROUPS,
     SETTINGS,
@@ -167,7 +169,7 @@ def test_the_quota_holds_and_outlives_daemon_reload_and_set_property(later):
     configure(ONE_CORE)
     with run_low(*TWO_SPINNERS) as (process, _):
         eventually(lambda: is_bound(LOW))
-        assert 0.1 < cores_used(LOW) < 1.1
+        eventually(lambda: 0.1 < cores_used(LOW) < 1.1)  # each write of a rising limit refills it
         for upset in ("daemon-reload", f"set-property --runtime {LOW} CPUWeight=7"):
             with agent_held_still():
                 sh(f"systemctl {upset}")
@@ -215,9 +217,9 @@ def test_a_running_service_gets_a_tier_by_a_reload_and_a_bad_file_changes_nothin
 
 
 def watermarks_below_use(by_bytes):
-    memory = status()["memory"]
-    used_bytes = sum(memory[f"{tier}_bytes"] or 0 for tier in ("high", "medium", "low"))
-    above = 100 * (used_bytes - by_bytes) // memory["capacity_bytes"]
+    """Not below the working set: nobody is evicted for the page cache that an install leaves."""
+    memory = Counters(find_layout(CGROUPS)).host_memory()
+    above = 100 * (memory.pinned_bytes - by_bytes) // status()["memory"]["capacity_bytes"]
     return f'[memory]\nevict_above = "{above}%"\nevict_until = "{above - 1}%"\n'
 
 
@@ -260,7 +262,10 @@ def test_the_yarn_recipe_on_yarns_layout(later):
 
 @thorough
 def test_the_slurm_recipe_on_a_real_slurm(later):
-    later("scancel --user=root; sleep 3; systemctl stop slurmd slurmctld munge '*slurmstepd.scope'")
+    later("ip address del 127.0.0.2/8 dev lo")
+    later("systemctl stop slurmd slurmctld munge '*slurmstepd.scope'")
+    later("scancel --user=root; sleep 3")
+    sh("ip address add 127.0.0.2/8 dev lo")  # with 127.0.0.1 alone, AI_ADDRCONFIG resolves nothing
     configure(ONE_CORE + manual("Slurm", "toml")[0])
     Path("/etc/slurm/slurm.conf").write_text(Path(__file__).with_name("slurm.conf").read_text())
     Path("/etc/slurm/cgroup.conf").write_text("ConstrainRAMSpace=no\n")
@@ -334,11 +339,13 @@ def test_each_capability_is_needed(service, drop_in, capability):
     drop_in(f"[Service]\nCapabilityBoundingSet=~{capability}\n")
     failure = {"CAP_KILL": "eviction_error", "CAP_DAC_OVERRIDE": "write_failed"}.get(capability)
     before = logged(failure)
-    configure("")
     if not failure:
+        configure("")
         assert status()["probes"]["runqueue"] is None
         return
-    service("job", ["sh", "-c", holding(200)], f"Slice={LOW}", "User=nobody")
+    # Before the agent, which would otherwise mark the job while it is still root's.
+    service("job", ["sh", "-c", holding(200)], f"Slice={LOW}", "User=nobody", "Type=exec")
+    configure("")
     if capability == "CAP_KILL":
         eventually(lambda: (status()["memory"]["low_bytes"] or 0) > 200 * MIB, PATIENCE_S)
         configure(watermarks_below_use(100 * MIB))
