@@ -140,7 +140,7 @@ def _python_with_a_ready_environment(directory):
     environment = directory / "environment"
     venv.create(environment, symlinks=True)
     (site,) = environment.glob("lib/*/site-packages")
-    for name in PACKAGES:
+    for name in (*PACKAGES, *["pyroute2"] * IS_THOROUGH):  # the unit cannot see a checkout under /tmp
         shutil.copytree(Path(importlib.util.find_spec(name).origin).parent, site / name)
     (site / "rest.pth").write_text(f"{Path(pytest.__file__).parent.parent}\n")
     _script(environment / "bin/pip", "#!/bin/sh")
