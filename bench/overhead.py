@@ -5,7 +5,6 @@ import contextlib
 import http.client
 import itertools
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -146,7 +145,6 @@ def main() -> None:
     parser.add_argument("--workloads", type=int, nargs="+", default=[250, 2500])
     parser.add_argument("--seconds", type=int, default=30, help="for each row")
     options = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or thousands of processes would stay
     print(f"{len(os.sched_getaffinity(0))} CPUs, Linux {os.uname().release}\n")
     print("| Workloads | | CPU, % of a core | Resident, MiB | Scrape, ms of CPU | Series | First limit, s |")
     print("|---|---|---|---|---|---|---|")

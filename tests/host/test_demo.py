@@ -2,6 +2,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -43,6 +44,18 @@ def test_the_demo_prints_a_table_and_writes_one_self_contained_page(leaves_nothi
     timeline, memory = map(ElementTree.fromstring, re.findall(r"<svg.*?</svg>", page.read_text()))
     assert len(timeline.findall("{*}polyline")) == 4, "three of latency, and the quota"
     assert len(memory.findall("{*}polygon")) == 3
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_sandbox_goes_with_an_owner_that_handles_no_signal(leaves_nothing, number):
+    script = (
+        "import os, signal, time; from slackwater_agent.demo.sandbox import Sandbox\n"
+        f"signal.signal({number}, signal.SIG_DFL)\n"
+        "with Sandbox() as sandbox:\n"
+        f"    sandbox.spawn('job', ['sleep', '9']); os.kill(os.getpid(), {number}); time.sleep(9)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "KeyboardInterrupt" in done.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

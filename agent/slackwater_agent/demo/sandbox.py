@@ -38,6 +38,9 @@ class Sandbox:
         self._processes: list[subprocess.Popen[Any]] = []
 
     def __enter__(self) -> Self:
+        self._fatal = [number for number in _STOP_SIGNALS if signal.getsignal(number) is signal.SIG_DFL]
+        for number in self._fatal:  # or the processes and cgroups would outlive us
+            signal.signal(number, signal.default_int_handler)
         try:
             with _uninterrupted():
                 self._create()
@@ -49,6 +52,8 @@ class Sandbox:
     def __exit__(self, *_: object) -> None:
         with _uninterrupted():
             self._cleanup.close()
+        for number in self._fatal:
+            signal.signal(number, signal.SIG_DFL)
 
     def _create(self) -> None:
         # Not /tmp: that is often memory, and the disk antagonist needs a disk.
