@@ -105,11 +105,11 @@ ARMS = {
 TUNING_ARMS = {
     "no-headroom": slackwater({"cpu": {"full_host_headroom": "0%"}}),
     "no-response": slackwater({"response": {"last_step": "report"}}),
-    "lenient": slackwater({"degraded": {"batch_delay": "5%"}}),
+    "eager": slackwater({"degraded": {"batch_delay": "1%"}}),
     "quota-100ms": fixed_quota(CPUS / 2, 100),
     "quota-10ms": fixed_quota(CPUS / 2, 10),
 }
-AGENT_ARMS = ("slackwater", "no-headroom", "no-response", "lenient")
+AGENT_ARMS = ("slackwater", "no-headroom", "no-response", "eager")
 LABELS = {
     "alone": "alone",
     "awake": "alone, CPUs kept awake",
@@ -119,7 +119,7 @@ LABELS = {
     "slackwater": "Slackwater",
     "no-headroom": "Slackwater, `full_host_headroom` 0%",
     "no-response": "Slackwater, `last_step` report",
-    "lenient": "Slackwater, `batch_delay` 5%",
+    "eager": "Slackwater, `batch_delay` 1%",
     "quota-100ms": "idle, half the node per 100 ms",
     "quota-10ms": "idle, half the node per 10 ms",
 }
