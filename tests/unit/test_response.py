@@ -76,8 +76,8 @@ def test_a_suspect_whose_pause_does_not_help_is_set_free():
 
 def test_a_mild_delay_never_costs_more_than_a_squeeze():
     host = node()
-    waits = Waits(histogram(*QUICK * 5, 0.05), behind_lower=histogram(0.05))
-    host.activity |= {"web": Activity(0.3, waits=waits, holders_s={"guilty": 0.05}), "guilty": Activity(1.6)}
+    waits = Waits(histogram(*QUICK * 5, 0.08), behind_lower=histogram(0.08))
+    host.activity |= {"web": Activity(0.3, waits=waits, holders_s={"guilty": 0.08}), "guilty": Activity(1.6)}
     host.run(120)
     assert set(host.did(*STEPS)) == {("squeeze", "guilty")}
     assert host.limit("guilty") == 0.1
@@ -138,9 +138,17 @@ def test_a_squeeze_is_not_eased_into_certain_harm():
 
     def delay_in_proportion():
         cores = min(1.6, host.limit("guilty") or 1.6)
-        waits = Waits(histogram(*QUICK * 5), behind_lower=histogram(0.02 * cores))
-        host.activity["web"] = Activity(0.3, waits=waits, holders_s={"guilty": 0.02 * cores})
+        waits = Waits(histogram(*QUICK * 5), behind_lower=histogram(0.1 * cores))
+        host.activity["web"] = Activity(0.3, waits=waits, holders_s={"guilty": 0.1 * cores})
         host.activity["guilty"] = Activity(cores)
 
     host.run(120, delay_in_proportion)
     assert host.did(*STEPS) == [("squeeze", "guilty")] * 2
+
+
+def test_many_brief_delays_cost_batch_nothing():
+    host = node()
+    waits = Waits(histogram(*[0.0003] * 100), behind_lower=histogram(*[0.0003] * 100))
+    host.activity |= {"web": Activity(0.3, waits=waits, holders_s={"guilty": 0.03}), "guilty": Activity(1.6)}
+    host.run(30)
+    assert host.did("degraded", *STEPS) == []
