@@ -151,7 +151,7 @@ class MemorySection:
 class DegradedSection:
     runqueue_p99_s: float = setting("runqueue_p99", positive_duration_s, "10ms")
     memory_stall_p99_s: float = setting("memory_stall_p99", positive_duration_s, "10ms")
-    batch_delay: float = setting("batch_delay", positive_share, "5%")
+    batch_delay: float = setting("batch_delay", positive_share, "2%")
     stalled_share: float = setting("stalled_share", positive_share, "20%")
 
 

@@ -19,6 +19,7 @@ ANTAGONISTS = {
     "fork": ("--fork", _WORKERS, "--fork-max", "32"),
 }
 BEST_EFFORT_SHARES = 2
+OTHER_DELAYS = {"delay-1": "1%", "delay-3": "3%", "delay-5": "5%"}
 
 
 @contextlib.contextmanager
@@ -105,11 +106,11 @@ ARMS = {
 TUNING_ARMS = {
     "no-headroom": slackwater({"cpu": {"full_host_headroom": "0%"}}),
     "no-response": slackwater({"response": {"last_step": "report"}}),
-    "eager": slackwater({"degraded": {"batch_delay": "1%"}}),
+    **{arm: slackwater({"degraded": {"batch_delay": share}}) for arm, share in OTHER_DELAYS.items()},
     "quota-100ms": fixed_quota(CPUS / 2, 100),
     "quota-10ms": fixed_quota(CPUS / 2, 10),
 }
-AGENT_ARMS = ("slackwater", "no-headroom", "no-response", "eager")
+AGENT_ARMS = ("slackwater", "no-headroom", "no-response", *OTHER_DELAYS)
 LABELS = {
     "alone": "alone",
     "awake": "alone, CPUs kept awake",
@@ -119,7 +120,7 @@ LABELS = {
     "slackwater": "Slackwater",
     "no-headroom": "Slackwater, `full_host_headroom` 0%",
     "no-response": "Slackwater, `last_step` report",
-    "eager": "Slackwater, `batch_delay` 1%",
+    **{arm: f"Slackwater, `batch_delay` {share}" for arm, share in OTHER_DELAYS.items()},
     "quota-100ms": "idle, half the node per 100 ms",
     "quota-10ms": "idle, half the node per 10 ms",
 }

@@ -138,17 +138,25 @@ def test_a_squeeze_is_not_eased_into_certain_harm():
 
     def delay_in_proportion():
         cores = min(1.6, host.limit("guilty") or 1.6)
-        waits = Waits(histogram(*QUICK * 5), behind_lower=histogram(0.1 * cores))
-        host.activity["web"] = Activity(0.3, waits=waits, holders_s={"guilty": 0.1 * cores})
+        waits = Waits(histogram(*QUICK * 5), behind_lower=histogram(0.04 * cores))
+        host.activity["web"] = Activity(0.3, waits=waits, holders_s={"guilty": 0.04 * cores})
         host.activity["guilty"] = Activity(cores)
 
     host.run(120, delay_in_proportion)
     assert host.did(*STEPS) == [("squeeze", "guilty")] * 2
 
 
+def test_one_stall_of_30_ms_in_each_second_is_enough_for_a_squeeze():
+    host = node()
+    waits = Waits(histogram(*QUICK * 5, 0.03), behind_lower=histogram(0.03))
+    host.activity |= {"web": Activity(0.3, waits=waits, holders_s={"guilty": 0.03}), "guilty": Activity(1.6)}
+    host.run(5)
+    assert ("squeeze", "guilty") in host.did(*STEPS)
+
+
 def test_many_brief_delays_cost_batch_nothing():
     host = node()
-    waits = Waits(histogram(*[0.0003] * 100), behind_lower=histogram(*[0.0003] * 100))
-    host.activity |= {"web": Activity(0.3, waits=waits, holders_s={"guilty": 0.03}), "guilty": Activity(1.6)}
+    waits = Waits(histogram(*[0.0003] * 50), behind_lower=histogram(*[0.0003] * 50))
+    host.activity |= {"web": Activity(0.3, waits=waits, holders_s={"guilty": 0.015}), "guilty": Activity(1.6)}
     host.run(30)
     assert host.did("degraded", *STEPS) == []
