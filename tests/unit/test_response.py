@@ -74,11 +74,15 @@ def test_a_suspect_whose_pause_does_not_help_is_set_free():
     assert host.limit("guilty") is None
 
 
-def test_a_mild_delay_never_costs_more_than_a_squeeze():
+@pytest.mark.parametrize("stall_s", [0.03, 0.08])
+def test_one_stall_a_second_costs_a_prompt_squeeze_and_never_more(stall_s):
     host = node()
-    waits = Waits(histogram(*QUICK * 5, 0.08), behind_lower=histogram(0.08))
-    host.activity |= {"web": Activity(0.3, waits=waits, holders_s={"guilty": 0.08}), "guilty": Activity(1.6)}
-    host.run(120)
+    waits = Waits(histogram(*QUICK * 5, stall_s), behind_lower=histogram(stall_s))
+    host.activity["web"] = Activity(0.3, waits=waits, holders_s={"guilty": stall_s})
+    host.activity["guilty"] = Activity(1.6)
+    host.run(5)
+    assert ("squeeze", "guilty") in host.did(*STEPS)
+    host.run(115)
     assert set(host.did(*STEPS)) == {("squeeze", "guilty")}
     assert host.limit("guilty") == 0.1
 
@@ -144,14 +148,6 @@ def test_a_squeeze_is_not_eased_into_certain_harm():
 
     host.run(120, delay_in_proportion)
     assert host.did(*STEPS) == [("squeeze", "guilty")] * 2
-
-
-def test_one_stall_of_30_ms_in_each_second_is_enough_for_a_squeeze():
-    host = node()
-    waits = Waits(histogram(*QUICK * 5, 0.03), behind_lower=histogram(0.03))
-    host.activity |= {"web": Activity(0.3, waits=waits, holders_s={"guilty": 0.03}), "guilty": Activity(1.6)}
-    host.run(5)
-    assert ("squeeze", "guilty") in host.did(*STEPS)
 
 
 def test_many_brief_delays_cost_batch_nothing():
