@@ -1,10 +1,13 @@
 """`recommend --kustomize`: what it keeps, leaves out and refuses. tests/kube builds and applies its files."""
 
+import contextlib
 import time
 
+import psutil
 import pytest
 import yaml
 
+from harness.faults import disk_failing
 from harness.kube_objects import container, namespaced, pod, write_objects
 from slackwater_cli.main import main
 from tests.insight.usage import row, tide, usage_of, write_usage
@@ -14,7 +17,7 @@ ROOMY = [container(2, "1Gi", name) for name in ("first", "second", "last")]
 
 @pytest.fixture
 def recommend(tmp_path, capsys):
-    def run(measured, containers=ROOMY, has_template=True, owner="Deployment/web"):
+    def run(measured, containers=ROOMY, has_template=True, owner="Deployment/web", fault=None):
         rows = {
             name if name.startswith("default/") else f"shop/{name}": row(tide(0.2, 0.5, 7))
             for name in measured
@@ -24,7 +27,8 @@ def recommend(tmp_path, capsys):
         objects = [pod("shop/web", owner=owner, containers=containers), *[template] * has_template]
         objects = write_objects(tmp_path / "objects.json", objects)
         arguments = ("recommend", "--usage", usage, "--objects", objects, "--kustomize", tmp_path / "advice")
-        return main(list(map(str, arguments))), "".join(capsys.readouterr())
+        with fault or contextlib.nullcontext():
+            return main(list(map(str, arguments))), "".join(capsys.readouterr())
 
     return run
 
@@ -73,3 +77,14 @@ def test_a_file_that_it_did_not_write_is_never_replaced(recommend, tmp_path, nam
     assert code == 2
     assert "did not write it" in said
     assert {one: one.read_text() for one in path.parent.iterdir()} == {path: "resources: []\n"}
+
+
+def test_a_failing_disk_leaves_the_earlier_patches_whole(recommend, tmp_path):
+    def files():
+        return {path: path.read_text() for path in (tmp_path / "advice/shop").iterdir()}
+
+    recommend(["deployment/web/second"])
+    before = files()
+    code, said = recommend(["deployment/web/first"], fault=disk_failing(psutil.Process()))
+    assert (code, files()) == (2, before)
+    assert f"cannot write {tmp_path / 'advice'}: File too large" in said

@@ -107,11 +107,22 @@ def write_components(report: Report, directory: Path) -> list[str]:
             }
             files[folder / INDEX] = component(folder.name, (path.name for path in paths), in_default)
         for path, content in files.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(HEADER + as_yaml([content]), encoding="utf-8")
+            _write(path, HEADER + as_yaml([content]))
     except OSError as error:
-        raise InputError(f"--kustomize: cannot write {error.filename}: {error.strerror}") from None
+        where = error.filename or directory
+        raise InputError(f"--kustomize: cannot write {where}: {error.strerror}") from None
     return notes
+
+
+def _write(path: Path, text: str) -> None:
+    """Whole or not at all: a patch holds sizes from earlier runs, which no later advice would repeat."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".new")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _is_ours(path: Path) -> bool:
