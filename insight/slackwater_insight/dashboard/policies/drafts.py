@@ -113,8 +113,10 @@ def parse_manifest(kind: PolicyKind, name: str, text: str) -> tuple[Obj, Obj]:
     if isinstance(found, dict) and "spec" in found:
         if not isinstance(metadata := found.get("metadata") or {}, dict):
             raise InputError("metadata: expected fields like `name` and `labels`")
-        if (found.get("kind", kind.name), metadata.get("name", name)) != (kind.name, name):
-            raise InputError(f"the manifest is not that of the {kind.name} {name}")
+        if (pasted := found.get("kind", kind.name)) != kind.name:
+            raise InputError(f"kind: the manifest says {pasted!r:.80}, but you are editing a {kind.name}")
+        if (pasted := metadata.get("name", name)) != name:
+            raise InputError(f"metadata.name: the manifest says {pasted!r:.80}, but you are editing {name!r}")
         found = found["spec"]
     if not isinstance(found, dict):
         raise InputError("expected the fields of a spec, each on a line like `priority: 10`")
