@@ -5,13 +5,15 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-from harness.support import GIB, need
+from harness.support import GIB, SLOWNESS, need
+from slackwater_demo.agent_process import AgentProcess
 from slackwater_demo.sandbox import Sandbox
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+AgentProcess.patience_s *= SLOWNESS
 
 
 @pytest.fixture

@@ -14,7 +14,6 @@ from typing import Any
 from slackwater_core.errors import InputError
 from slackwater_demo.sandbox import Sandbox
 
-PATIENCE_S = 400.0  # an emulated machine can take minutes
 RULES = ({"cgroup": "services/*", "tier": "high"}, {"cgroup": "batch/*", "tier": "low"})
 Sections = Mapping[str, Mapping[str, object]]
 Rules = Sequence[Mapping[str, object]]
@@ -50,6 +49,8 @@ def json_lines(log: Path, event: str | None) -> list[dict[str, Any]]:
 
 
 class AgentProcess:
+    patience_s = 120.0  # to start, and to stop
+
     def __init__(self, sandbox: Sandbox, sections: Sections | None = None, rules: Rules = RULES) -> None:
         self._sandbox = sandbox
         self.port = free_port()
@@ -76,7 +77,7 @@ class AgentProcess:
     def start(self, wait: bool = True) -> "AgentProcess":
         with self.log.open("ab") as log:
             self.process = self._sandbox.spawn(None, self.command, stderr=log)
-        deadline_s = time.monotonic() + PATIENCE_S
+        deadline_s = time.monotonic() + self.patience_s
         while wait and not self._is_healthy():
             if self.process.poll() is not None or time.monotonic() > deadline_s:
                 raise InputError(f"the agent did not start: {self.log.read_text()[-2000:].strip()}")
@@ -91,7 +92,7 @@ class AgentProcess:
 
     def stop(self) -> int:
         self.process.send_signal(signal.SIGTERM)
-        return self.process.wait(PATIENCE_S)
+        return self.process.wait(self.patience_s)
 
     def get(self, route: str) -> tuple[int, str]:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=10)
