@@ -21,8 +21,10 @@ CALLS = ("bpf", "perf_event_open")
 
 
 @pytest.fixture
-def scratch(root):
+def scratch(root, monkeypatch):
+    """Name it before `sandbox`, so that the agent has stopped writing here when it is removed."""
     with tempfile.TemporaryDirectory(prefix="slackwater-image-", dir="/var/tmp") as made:
+        monkeypatch.setenv("TMPDIR", made)  # for what a killed buildah leaves
         yield Path(made)
 
 
@@ -36,7 +38,7 @@ def profile_like_containerds(directory):
     return directory / "seccomp.json"
 
 
-def test_the_image_builds_and_its_agent_starts(sandbox, scratch):
+def test_the_image_builds_and_its_agent_starts(scratch, sandbox):
     buildah = build(scratch)
     run = [*buildah, "run", "--isolation=chroot"]
     profile = profile_like_containerds(scratch)
