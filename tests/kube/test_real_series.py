@@ -4,6 +4,7 @@ It needs THOROUGH=1, Debian's victoria-metrics, and scripts/install-kube-state-m
 """
 
 import contextlib
+import dataclasses
 import json
 import os
 import subprocess
@@ -164,6 +165,7 @@ def test_real_series_give_what_the_objects_give(plane, victoria, ask, tmp_path):
         expected = [ask(f"{command} --objects {dump}") for command in commands]
         assert (len(expected[0]["groups"]), expected[1]["removable"]) == (3, ["empty"])
         web = workloads_of(read_file(dump), end_s)["bounded/deployment/web"]
+        web = dataclasses.replace(web, order=None)  # no series tells the order of containers
         for url in (prometheus, victoria):
             for cluster in ("plain", "renamed"):
                 for command, answer in zip(commands, expected, strict=True):
