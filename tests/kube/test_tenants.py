@@ -149,8 +149,8 @@ def test_a_pending_pod_is_explained_alike_to_tenant_and_operator_and_the_remedy_
     eventually(lambda: all("0/2" in why_pending(plane, name, "lab") for name in ("render", "wide")))
     eventually(lambda: "'free': '15'" in str(report(plane, "lab").get("pending")))
     shown = tenant.ask("explain", "pod", "lab/render")
-    assert "On 2 of 2 nodes: too little cpu is free for its request of 20." in shown
-    assert "Request at most 15 of cpu" in shown
+    assert "On 2 of 2 nodes: too little cpu is free for its request of 20 cores." in shown
+    assert "Request at most 15 cores of cpu" in shown
 
     def as_operator(name):
         told = slackwater("explain", "pod", name, "--coordinator", coordinator.url).stdout
@@ -158,7 +158,7 @@ def test_a_pending_pod_is_explained_alike_to_tenant_and_operator_and_the_remedy_
 
     assert as_operator("lab/render").startswith(shown)
     shown = str(coordinator.get("/api/v1/pods/lab/wide"))
-    assert "too little cpu for the low tier is free for its request of 65" in shown
+    assert "too little cpu for the low tier is free for its request of 65 cores" in shown
     assert "node that the pod may use offers" in shown
     assert "waits for Kueue" in coordinator.get("/api/v1/pods/lab/gated")["summary"]
     assert "needs the room for wages/payslips" in as_operator("lab/sweep")

@@ -68,8 +68,11 @@ def marked(reason):
 @pytest.mark.parametrize(
     ("nodes", "remedy"),
     [
-        ([(8, 5), (8, 7)], "Request at most 3 of cpu, or wait for other pods to end."),
-        ([(3, 1)], "Request at most 2 of cpu. No node that the pod may use offers more than 3 in all."),
+        ([(8, 5), (8, 7)], "Request at most 3 cores of cpu, or wait for other pods to end."),
+        (
+            [(3, 1)],
+            "Request at most 2 cores of cpu. No node that the pod may use offers more than 3 cores in all.",
+        ),
         ([(8, 8)], "Wait for other pods to end. Less cpu alone would not help."),
         ([(8, 0)], "A node has enough cpu free by now"),
         ([], "Request less cpu, or wait for other pods to end."),
@@ -78,7 +81,7 @@ def marked(reason):
 def test_the_remedy_follows_the_room(nodes, remedy):
     pod = waiting("3 Insufficient cpu")
     found = diagnose(pod, [room(waiting("", cpu=9), (64, 0)), room(pod, *nodes)])
-    assert found.reasons == ("On 3 of 3 nodes: too little cpu is free for its request of 4.",)
+    assert found.reasons == ("On 3 of 3 nodes: too little cpu is free for its request of 4 cores.",)
     assert found.remedies[0].startswith(remedy)
 
 

@@ -162,9 +162,12 @@ def _title(resource: str) -> str:
 
 
 def _spelt(resource: str, amount: int) -> str:
-    """As one would write it in a manifest, and rounded down, so that "at most" is true."""
+    """As in a manifest, except that cores are named. Rounded down, so that "at most" is true."""
     native, parts = _NATIVE.get(resource, (resource, 1))
     if is_in_bytes(native) and amount >= _MIB:
         mebibytes = amount // _MIB
         return f"{mebibytes}Mi" if mebibytes % 1024 else f"{mebibytes // 1024}Gi"
-    return quantity(amount // parts)
+    text = quantity(amount // parts)
+    if native == "cpu" and text.isdecimal():
+        return "1 core" if text == "1" else f"{text} cores"
+    return text
