@@ -66,8 +66,8 @@ class NodeMonitor:
         reason = (
             node.staleness(now_s)
             if kind is EventKind.STALE
-            else f"over 5 minutes its services used {load[0] / node.capacity[0]:.0%} of its CPU "
-            f"and {load[1] / node.capacity[1]:.0%} of its memory"
+            else f"its services used {load[0] / node.capacity[0]:.0%} of its CPU "
+            f"and {load[1] / node.capacity[1]:.0%} of its memory, averaged over up to 5 minutes"
         )
         once = f"{kind} {node.name} {node.reported_s // SLOT_S:.0f}"  # every replica sees it
         self._recorder.add(Event(now_s, kind, node.name, None, reason, once))

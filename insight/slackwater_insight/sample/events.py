@@ -67,7 +67,7 @@ def events(scene: SampleCluster) -> list[EventView]:
     for at, (workload, source, target, reason) in enumerate(moves(scene)):
         found += [
             (200 + 700 * at, EventKind.MOVE, source, workload, f"advised; it fits on {target}: {reason}"),
-            (1700 + 700 * at, EventKind.HOT, source, None, "over 5 minutes its services used 82% of its CPU"),
+            (1700 + 700 * at, EventKind.HOT, source, None, "its services used 82% of its CPU"),
             (30_000 + at, EventKind.RATIO, source, None, "CPU from 1.4 to 1.5: the forecast peak allows it"),
         ]
     for node in HOT_NODES:
