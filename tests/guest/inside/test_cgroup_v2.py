@@ -241,7 +241,9 @@ def test_reclaim_takes_page_cache_and_never_swaps(sandbox):
         sandbox.spawn("batch/reader", ["sh", "-c", f"cat {sparse_file(sandbox, 120)} >/dev/null; sleep 600"])
         eventually(lambda: int(read(sandbox, "batch/memory.current")) > 220 * MIB)
         agent = AgentProcess(sandbox, {"memory": {"host_quota": "170Mi"}}).start()
-        eventually(lambda: agent.logged("reclaim") and int(read(sandbox, "batch/memory.current")) < 150 * MIB)
+        eventually(lambda: agent.logged("reclaim"))
+        # Not 85% of it: with swap, the first tick that finds batch within its quota stops the helper.
+        eventually(lambda: int(read(sandbox, "batch/memory.current")) <= 170 * MIB)
         eventually(lambda: read(sandbox, "batch/memory.swap.max") == "max")
         assert read(sandbox, "batch/memory.swap.current") == "0"
     finally:
