@@ -43,6 +43,14 @@ TWO_SPINNERS = ["sh", "-c", f"{SPIN[-1]} & {SPIN[-1]}"]
 AS_NOBODY = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
 DROP_INS = Path("/run/systemd/system/slackwater.service.d")
 PATIENCE_S = 60
+# Emulated, compiling a probe can take longer than the two minutes that the agent allows.
+PATIENT_WITH_BCC = """
+TimeoutStartSec=infinity
+ExecStart=
+ExecStart=/opt/slackwater/bin/python -c \\
+    "from slackwater_agent.probes import bcc; bcc.PATIENCE_S = 400; import slackwater_cli.__main__" \\
+    agent --config /etc/slackwater/agent.toml
+"""
 
 
 def machine():
@@ -408,7 +416,7 @@ def test_the_drop_in_for_egress_shaping(service, drop_in):
 def test_the_drop_in_for_bcc(drop_in):
     sh("systemctl stop slackwater")
     sh('ln -s "$KERNEL_HEADERS" "/lib/modules/$(uname -r)/build"')
-    drop_in(Path("/opt/slackwater/drop-ins/bcc.conf").read_text())
+    drop_in(Path("/opt/slackwater/drop-ins/bcc.conf").read_text() + PATIENT_WITH_BCC)
     configure('[agent]\nprobes = "bcc"\n')
     probes = status()["probes"]
     assert (probes["runqueue"], probes["memory_stall"]) == ("bcc", "bcc")
