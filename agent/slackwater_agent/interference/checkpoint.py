@@ -7,7 +7,6 @@ Format version 1 is one JSON object with `version`, `boot_id`, `squeezes` by wor
 
 import json
 import logging
-import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from slackwater_agent.interference.response import Case, Responses
 from slackwater_agent.journal.log import current_boot_id
 from slackwater_agent.planner.state import State
 from slackwater_agent.signals.registry import BY_NAME
+from slackwater_core.whole_files import write_whole
 
 VERSION = 1
 NAME = "culprits.json"
@@ -66,11 +66,9 @@ class CulpritCheckpoint:
             self._saving = self._thread.submit(self._write, remembered)
 
     def _write(self, remembered: dict[str, Any]) -> None:
-        draft = self._path.with_name(f"{NAME}.new")
+        content = json.dumps({"version": VERSION, "boot_id": self._boot_id, **remembered}).encode()
         try:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-                json.dump({"version": VERSION, "boot_id": self._boot_id, **remembered}, file)
-            draft.rename(self._path)
+            write_whole(self._path, content, survives_power_cut=False)
         except OSError as error:
             log.warning(
                 "warning", extra={"fields": {"reason": f"cannot write {self._path}: {error.strerror}"}}

@@ -34,6 +34,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slackwater_core.errors import InputError
+from slackwater_core.whole_files import write_whole
 
 VERSION = 1
 FILE_BYTES = 1 << 20
@@ -114,7 +115,8 @@ class Journal:
         try:
             for path in self._paths:
                 if self._is_to_wipe or not path.exists():
-                    _create(path, self._header(0))
+                    # So a file with no good header can only mean damage.
+                    write_whole(path, self._header(0), survives_power_cut=True)
                 self._fds.append(os.open(path, os.O_RDWR))
                 os.posix_fallocate(self._fds[-1], 0, FILE_BYTES)
             self._start_generation()
@@ -186,16 +188,6 @@ class Journal:
         rows = [_row(knob, entry) for knob, entry in self.entries.items()]
         facts = {"version": VERSION, "generation": generation, "boot_id": self._boot_id, "mirrored": True}
         return _line({**facts, "entries": rows}, 0)
-
-
-def _create(path: Path, header: bytes) -> None:
-    """Whole or not at all, even through a power cut: a file with no good header can then only mean damage."""
-    draft = path.with_name(f"{path.name}.new")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(header)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.rename(path)
 
 
 def _write_all(fd: int, data: bytes, offset: int) -> None:

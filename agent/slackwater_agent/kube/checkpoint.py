@@ -1,13 +1,13 @@
 """The node's pods and policy on disk, for an agent that starts while the API server is away."""
 
 import logging
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
 from slackwater_agent.model.pods import NodePolicy, Pod
+from slackwater_core.whole_files import write_whole
 
 VERSION = 1
 NAME = "pods.json"
@@ -38,7 +38,4 @@ def load(state_dir: Path) -> Checkpoint:
 
 
 def save(state_dir: Path, saved: Checkpoint) -> None:
-    draft = state_dir / f"{NAME}.new"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(msgspec.json.encode(saved))
-    draft.rename(state_dir / NAME)
+    write_whole(state_dir / NAME, msgspec.json.encode(saved), survives_power_cut=False)

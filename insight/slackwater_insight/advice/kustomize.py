@@ -13,6 +13,7 @@ import yaml
 from slackwater_core.errors import InputError
 from slackwater_core.kube import Obj
 from slackwater_core.kube.manifests import as_yaml
+from slackwater_core.whole_files import write_whole
 from slackwater_insight.advice.model import Patch, Report
 from slackwater_insight.advice.patches import PATHS, NoPatch
 
@@ -117,12 +118,7 @@ def write_components(report: Report, directory: Path) -> list[str]:
 def _write(path: Path, text: str) -> None:
     """Whole or not at all: a patch holds sizes from earlier runs, which no later advice would repeat."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".new")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_whole(path, text.encode(), survives_power_cut=True, mode=0o666)
 
 
 def _is_ours(path: Path) -> bool:
