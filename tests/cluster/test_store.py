@@ -1,6 +1,8 @@
 """The store, on SQLite and on a real PostgreSQL alike."""
 
+import asyncio
 import hashlib
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +13,7 @@ from harness.simulated_agents import GIB, report, workload
 from slackwater_analytics.usage.history_table import Row
 from slackwater_analytics.usage.model import TABLES, Usage
 from slackwater_coordinator.events import store as events_store
+from slackwater_coordinator.events.recorder import EventRecorder
 from slackwater_coordinator.events.store import Event
 from slackwater_coordinator.history import profiles
 from slackwater_coordinator.history import store as history_store
@@ -159,6 +162,18 @@ def test_events_are_kept_once_filtered_paged_and_pruned(database):
     assert list(map(len, found)) == [1, 0, 0, 0]
     assert events_store.prune(database, NOW_S + 35.5 * DAY_S)
     assert [event.workload for _, event in events_store.newest(database, 9)] == ["web"]
+
+
+def test_events_that_waited_for_the_store_are_listed_by_their_times(database):
+    chance = random.Random(1)
+    times_s = sorted(NOW_S + chance.randrange(60) for _ in range(250))
+    recorder = EventRecorder(database)
+    for at_s in times_s:
+        recorder.add(
+            Event(at_s, EventKind.HOT, "a", None, "why", chance.choice([None, str(chance.random())]))
+        )
+    asyncio.run(recorder.save())
+    assert [event.at_s for _, event in events_store.newest(database, 999)] == times_s[::-1]
 
 
 def test_a_migration_is_whole_or_not_at_all_and_a_newer_store_is_left_alone(database, store_url):

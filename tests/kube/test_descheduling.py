@@ -66,7 +66,6 @@ def test_a_hot_node_is_cooled_with_no_never_pod_moved_and_no_budget_broken(plane
         moves = eventually(
             lambda: (found := coordinator.get("/api/v1/events?kind=move")["events"])[2:] and found
         )
-        moves[1:] = sorted(moves[1:], key=lambda move: move["workload"])  # the two that stay, in any order
         assert [(move["workload"].split("-")[0], move["reason"].split()[0]) for move in moves] == [
             ("default/free", "evicted;"),
             ("default/budgeted", "refused:"),

@@ -32,14 +32,14 @@ class EventRecorder:
             self._unsaved.append((event, earned))
 
     async def save(self) -> None:
-        while part := self._unsaved[:AT_ONCE]:
-            await self._executor(_save, part)
-            del self._unsaved[: len(part)]
+        while count := events_store.count_in_time_order([event for event, _ in self._unsaved[:AT_ONCE]]):
+            await self._executor(_save, self._unsaved[:count])
+            del self._unsaved[:count]
 
 
-def _save(database: Database, recorder: Sequence[tuple[Event, Earned | None]]) -> None:
+def _save(database: Database, unsaved: Sequence[tuple[Event, Earned | None]]) -> None:
     with database.transaction():
         placement_store.save_ratios(
-            database, [(event.node, earned) for event, earned in recorder if event.node and earned]
+            database, [(event.node, earned) for event, earned in unsaved if event.node and earned]
         )
-        events_store.add(database, [event for event, _ in recorder])
+        events_store.add(database, [event for event, _ in unsaved])

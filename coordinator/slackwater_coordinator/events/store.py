@@ -28,9 +28,24 @@ class Event(NamedTuple):
     once: str | None = None  # of events with the same text here, only the first is kept
 
 
+def _lock_order(event: Event) -> str:
+    """Every replica inserts in this order, so that two cannot deadlock."""
+    return event.once or ""
+
+
+def count_in_time_order(events: Sequence[Event]) -> int:
+    """How many of these, from the first on, one `add` can take and still number them by their times."""
+    highest = ""
+    for count, event in enumerate(events):
+        if _lock_order(event) < highest and event.at_s != events[0].at_s:
+            return count
+        highest = max(highest, _lock_order(event))
+    return len(events)
+
+
 def add(database: Database, events: Sequence[Event]) -> None:
     """Within the caller's transaction."""
-    ordered = sorted(events, key=lambda event: event.once or "")  # so that two replicas cannot deadlock
+    ordered = sorted(events, key=_lock_order)
     database.insert(f"events ({', '.join(Event._fields)})", ordered, "ON CONFLICT DO NOTHING")
 
 
