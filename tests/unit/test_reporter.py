@@ -5,10 +5,13 @@ from dataclasses import replace
 import pytest
 
 from harness.simulated_agents import report, workload
+from slackwater_agent.http.status import status
 from slackwater_agent.http.view import EventRecord, View
 from slackwater_agent.model.latency import Latency, LatencySource, Quantiles
 from slackwater_agent.model.objective import ServiceLatency
 from slackwater_agent.model.plan import Diagnosis, Event, Plan
+from slackwater_agent.model.pod_names import PodNames
+from slackwater_agent.model.pods import Pod
 from slackwater_agent.model.snapshot import (
     Host,
     Memory,
@@ -47,6 +50,14 @@ def view(at_s, cpu_s, names=("web",), **more):
 def is_accepted(made):
     payload = made.SerializeToString()
     return fault_of(Columns.FromString(payload), payload, made.measured_unix_seconds, 60) is None
+
+
+def test_status_names_a_pod_in_events_from_before_its_name_was_known():
+    history = (EventRecord(START_S, Event("culprit", "hurts pods/1 badly", "pods/2", "pods/1"), False),)
+    titles = PodNames({"pods/1": Pod("shop", "web", "1"), "pods/2": Pod("lab", "job", "2")})
+    (event,) = status(view(1, 1, history=history, titles=titles))["events"]
+    assert (event["workload"], event["victim"]) == ("lab/job", "shop/web")
+    assert event["reason"] == "hurts shop/web badly"
 
 
 def test_a_report_covers_its_period_so_far_and_a_new_slot_closes_it():

@@ -7,6 +7,7 @@ from slackwater_agent.http.view import EventRecord, ReporterState, View
 from slackwater_agent.model.disk import NO_USE, DiskUse
 from slackwater_agent.model.objective import ServiceLatency
 from slackwater_agent.model.plan import Diagnosis
+from slackwater_agent.model.pod_names import PodNames
 from slackwater_agent.model.pods import ClusterState
 from slackwater_agent.model.snapshot import Activity, Workload
 from slackwater_core.api.agent_status import (
@@ -67,7 +68,7 @@ def status(view: View, is_live: bool = False) -> AgentStatus:
             _workload(view, one, cores.get(name)) for name, one in snapshot.topology.workloads.items()
         ],
         "warnings": list(view.warnings),
-        "events": [_event(happened) for happened in view.history],
+        "events": [_event(happened, view.titles) for happened in view.history],
     }
 
 
@@ -153,14 +154,15 @@ def _latency(workload: Workload, service: ServiceLatency | None) -> LatencyStatu
     }
 
 
-def _event(happened: EventRecord) -> EventStatus:
+def _event(happened: EventRecord, titles: PodNames) -> EventStatus:
+    """A pod's first events may be from before its name was known."""
     event = happened.event
     return {
         "time": datetime.fromtimestamp(happened.unix_s, UTC).isoformat(timespec="milliseconds"),
         "action": event.action,
-        "workload": event.workload,
-        "victim": event.victim,
-        "reason": event.reason,
+        "workload": titles.of(event.workload),
+        "victim": titles.of(event.victim),
+        "reason": titles.within(event.reason),
         "dry_run": happened.is_dry_run,
     }
 

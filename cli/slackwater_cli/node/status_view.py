@@ -70,7 +70,7 @@ def _summary(status: AgentStatus, width: int) -> list[Line]:
     mode = visible(status["mode"])
     workloads = status["workloads"]
     degraded = sum(bool(entry.get("degraded")) for entry in workloads)
-    probes = (f"{probe} {backend or ABSENT}" for probe, backend in status.get("probes", {}).items())
+    probes = (f"{probe} {backend or 'absent'}" for probe, backend in status.get("probes", {}).items())
     titles = "".join(f" {part.replace('_', ' '):>{_width_of(part)}}" for part in _PARTS)
     return [
         [
