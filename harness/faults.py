@@ -4,9 +4,11 @@ import contextlib
 import resource
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import psutil
+
+from harness.support import children_running
 
 # A prefix for a command, whose log then goes through a pipe and outlasts `disk_failing`.
 PIPED_LOG = ("bash", "-c", 'exec "$@" 2> >(exec cat >&2)', "bash")
@@ -14,12 +16,8 @@ PIPED_LOG = ("bash", "-c", 'exec "$@" 2> >(exec cat >&2)', "bash")
 
 def family(pid: int) -> list[psutil.Process]:
     """A daemon and those of its children that it has spawned through multiprocessing, in that order."""
-    main = psutil.Process(pid)
-    found = [main]
-    for child in sorted(main.children(), key=lambda child: (child.create_time(), child.pid)):
-        with contextlib.suppress(psutil.Error):
-            found += [child] * ("--multiprocessing-fork" in child.cmdline())
-    return found
+    children = children_running(pid, "--multiprocessing-fork")
+    return [psutil.Process(pid), *sorted(children, key=lambda child: (child.create_time(), child.pid))]
 
 
 @contextlib.contextmanager
@@ -73,6 +71,12 @@ def slow_clients(port: int, count: int) -> Iterator[list[socket.socket]]:
         stack.callback(thread.join)
         stack.callback(done.set)
         yield clients
+
+
+def signal_all(processes: Iterable[psutil.Process], number: int) -> None:
+    """The end of one may take others with it."""
+    for process in processes:
+        _unless_gone(process.send_signal, number)
 
 
 def _unless_gone(action, *arguments) -> None:

@@ -1,5 +1,6 @@
 """Helpers for tests on real cgroups."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -58,6 +59,23 @@ def eventually(condition, patience_s=20.0):
         time.sleep(min(1.0, max(0.05, 3 * (time.monotonic() - asked_s))))  # asking must not hog the CPUs
         asked_s = time.monotonic()
     return value
+
+
+def is_alive(process):
+    """Of a `psutil.Process`, in one read, since it may be reaped between two."""
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def children_running(pid, word):
+    """The children with that word in their command line. Others may come and go meanwhile."""
+    found = []
+    for child in psutil.Process(pid).children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [child] * (word in " ".join(child.cmdline()))
+    return found
 
 
 def wait_for_ticks(agent, count):

@@ -15,8 +15,9 @@ import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from harness.faults import signal_all
 from harness.simulated_agents import report, workload
-from harness.support import GIB, REPOSITORY, SPIN, eventually, metric, slackwater
+from harness.support import GIB, REPOSITORY, SPIN, eventually, is_alive, metric, slackwater
 from harness.wire import Authority, Stream, nodes_of
 from slackwater_core.protocol import coordinator_pb2 as wire
 from slackwater_core.protocol.contract import MAX_MESSAGE_BYTES, SERVICE
@@ -117,8 +118,7 @@ def test_a_kill_loses_no_acknowledged_report(start, store_url):
         sender.start()
     eventually(lambda: len(acknowledged) == 4 and min(acknowledged.values()) > 40)
     main = psutil.Process(coordinator.process.pid)
-    for process in (*main.children(), main):
-        process.kill()
+    signal_all([*main.children(), main], signal.SIGKILL)
     for sender in senders:
         sender.join()
     coordinator.stop(signal.SIGKILL)
@@ -269,13 +269,7 @@ def test_it_lives_and_dies_as_one_and_refuses_a_second_on_its_store_or_port(star
     assert coordinator.process.wait(30) == 1
     children = psutil.Process(coordinator.start().process.pid).children()
     coordinator.stop(signal.SIGKILL)
-    eventually(lambda: not any(_is_alive(child) for child in children))
-
-
-def _is_alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
+    eventually(lambda: not any(is_alive(child) for child in children))
 
 
 def test_the_committed_module_is_what_the_protocol_compiles_to(tmp_path):

@@ -18,7 +18,9 @@ from harness.support import (
     SLEEP,
     SLOWNESS,
     SPIN,
+    children_running,
     eventually,
+    is_alive,
     metric,
     need,
     settings_of_tree,
@@ -100,9 +102,7 @@ def dirty_bytes(sandbox):
 
 
 def helpers(agent):
-    return [
-        one for one in psutil.Process(agent.process.pid).children() if "write_behind" in str(one.cmdline())
-    ]
+    return children_running(agent.process.pid, "write_behind")
 
 
 @contextlib.contextmanager
@@ -240,7 +240,7 @@ def test_writers_and_readers_are_held_to_the_pace_and_restore_frees_them(sandbox
     (helper,) = helpers(agent)
     agent.process.kill()
     agent.process.wait()
-    eventually(lambda: not helper.is_running() or helper.status() == psutil.STATUS_ZOMBIE)
+    eventually(lambda: not is_alive(helper))
     assert not any(write.error for write in restore(agent.state_dir, sandbox.layout).writes)
     assert settings_of_tree(sandbox) == before
 

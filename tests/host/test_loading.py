@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness.support import eventually, need
+from harness.support import children_running, eventually, need
 from slackwater_agent.probes import bcc, libbpf, loading
 from slackwater_agent.probes.maps import ProbeError
 from slackwater_agent.sensors.optional_sensors import opening
@@ -120,8 +120,7 @@ def test_sigterm_ends_an_agent_that_is_still_compiling(real_bcc, sandbox, header
     os.mkfifo(headers / "endless.h")  # the compiler waits on it for ever
     (headers / "include/linux/kconfig.h").write_text(f'#include "{headers}/endless.h"\n')
     agent = AgentProcess(sandbox, {"agent": {"probes": "bcc"}}).start(wait=False)
-    process = psutil.Process(agent.process.pid)
-    (compiler,) = eventually(lambda: [one for one in process.children() if str(bcc.HELPER) in one.cmdline()])
+    (compiler,) = eventually(lambda: children_running(agent.process.pid, str(bcc.HELPER)))
     assert agent.stop() == 0
     assert not compiler.is_running()
     reasons = {line["reason"] for line in agent.logged("probe_absent") if line["probe"] != "cpi"}

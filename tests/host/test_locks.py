@@ -7,6 +7,7 @@ import signal
 
 import psutil
 
+from harness.faults import signal_all
 from harness.loads import VICTIM, cpu_harm, on_cpu, python
 from harness.support import escalates, eventually, wait_for_ticks
 from slackwater_agent.cgroups import files
@@ -88,6 +89,5 @@ def test_a_paused_job_is_resumed_when_the_agent_and_all_its_children_are_killed(
     family = [psutil.Process(agent.process.pid), *psutil.Process(agent.process.pid).children(recursive=True)]
     assert len(family) > 1
     for number in (signal.SIGSTOP, signal.SIGKILL):
-        for process in family:
-            process.send_signal(number)
+        signal_all(family, number)
     eventually(lambda: not is_frozen(sandbox, "batch/a"))

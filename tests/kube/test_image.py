@@ -21,11 +21,11 @@ CALLS = ("bpf", "perf_event_open")
 
 
 @pytest.fixture
-def scratch(root, monkeypatch):
-    """Name it before `sandbox`, so that the agent has stopped writing here when it is removed."""
+def scratch(sandbox, monkeypatch):
     with tempfile.TemporaryDirectory(prefix="slackwater-image-", dir="/var/tmp") as made:
         monkeypatch.setenv("TMPDIR", made)  # for what a killed buildah leaves
         yield Path(made)
+        sandbox.kill("agent")  # it writes here
 
 
 def profile_like_containerds(directory):
