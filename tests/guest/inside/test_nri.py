@@ -39,6 +39,9 @@ SEEN = Path("/run/seen")  # where each container writes what it finds
 STORE = Path("/var/lib/containerd", SNAPSHOTTER)
 REUSE = {names.RESTART: "reuse"}
 PATIENCE_S = 90
+# Each minute the kubelet collects containers, and counts one that is created but not yet started as dead. It
+# would then remove the one before, at a moment that no test chose. `collect_while_dead` makes that call.
+SPARES_THE_LAST_DEAD = "--maximum-dead-containers-per-container=2"
 PORTS = itertools.count(8001)
 # Builtins alone, so this is the first process and its first work.
 READS_LIMITS = (
@@ -136,7 +139,7 @@ def agent():
         "kubernetes": kubernetes | {"nri_socket": "/var/run/nri/nri.sock", "reuse_disks": True},
     }
     agent = AgentProcess(machine, sections, rules=()).start(wait=False)
-    sh(f"tests/guest/kubelet.sh up {kubeconfig('admin')}")
+    sh(f"KUBELET_FLAGS={SPARES_THE_LAST_DEAD} tests/guest/kubelet.sh up {kubeconfig('admin')}")
     connect(agent, 1)
     yield agent
     agent.process.kill()
