@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -174,6 +175,26 @@ def test_events_that_waited_for_the_store_are_listed_by_their_times(database):
         )
     asyncio.run(recorder.save())
     assert [event.at_s for _, event in events_store.newest(database, 999)] == times_s[::-1]
+
+
+def test_replicas_that_saw_the_same_events_in_other_orders_keep_each_once(database, monkeypatch):
+    monkeypatch.setattr("slackwater_coordinator.store.database.MAX_PARAMETERS", 7)  # so that they interleave
+    together = threading.Barrier(3, timeout=60)
+
+    def save(seed):
+        chance = random.Random(seed)
+        for turn in range(5):
+            keys = [f"{turn} {at}" for at in range(100)]
+            seen = [Event(NOW_S + chance.random(), EventKind.HOT, "a", None, key, key) for key in keys]
+            together.wait()
+            with database.transaction():
+                events_store.add(database, seen)
+        database.close()
+
+    with ThreadPoolExecutor(3) as replicas:
+        list(replicas.map(save, range(3)))
+    reasons = [event.reason for _, event in events_store.newest(database, 99_999)]
+    assert len(reasons) == len(set(reasons)) == 5 * 100
 
 
 def test_a_migration_is_whole_or_not_at_all_and_a_newer_store_is_left_alone(database, store_url):

@@ -32,9 +32,9 @@ class EventRecorder:
             self._unsaved.append((event, earned))
 
     async def save(self) -> None:
-        while count := events_store.count_in_time_order([event for event, _ in self._unsaved[:AT_ONCE]]):
-            await self._executor(_save, self._unsaved[:count])
-            del self._unsaved[:count]
+        while part := self._unsaved[:AT_ONCE]:
+            await self._executor(_save, part)
+            del self._unsaved[: len(part)]
 
 
 def _save(database: Database, unsaved: Sequence[tuple[Event, Earned | None]]) -> None:

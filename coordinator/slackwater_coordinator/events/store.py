@@ -28,25 +28,20 @@ class Event(NamedTuple):
     once: str | None = None  # of events with the same text here, only the first is kept
 
 
-def _lock_order(event: Event) -> str:
-    """Every replica inserts in this order, so that two cannot deadlock."""
-    return event.once or ""
-
-
-def count_in_time_order(events: Sequence[Event]) -> int:
-    """How many of these, from the first on, one `add` can take and still number them by their times."""
-    highest = ""
-    for count, event in enumerate(events):
-        if _lock_order(event) < highest and event.at_s != events[0].at_s:
-            return count
-        highest = max(highest, _lock_order(event))
-    return len(events)
-
-
 def add(database: Database, events: Sequence[Event]) -> None:
-    """Within the caller's transaction."""
-    ordered = sorted(events, key=_lock_order)
-    database.insert(f"events ({', '.join(Event._fields)})", ordered, "ON CONFLICT DO NOTHING")
+    """Within the caller's transaction. They are numbered, and so listed, by their times."""
+    columns = ", ".join(Event._fields)
+    by_time = sorted(events, key=lambda event: event.at_s)
+    if not (database.is_shared and events):
+        database.insert(f"events ({columns})", by_time, "ON CONFLICT DO NOTHING")
+        return
+    # Two replicas cannot deadlock if both insert in the order of `once`, so the numbers are drawn first.
+    numbers = database.run(
+        "SELECT nextval('events_id_seq') FROM generate_series(1, CAST(? AS INTEGER)) ORDER BY 1", len(events)
+    )
+    numbered = sorted(zip(numbers, by_time, strict=True), key=lambda pair: pair[1].once or "")
+    rows = [(*number, *event) for number, event in numbered]
+    database.insert(f"events (id, {columns})", rows, "ON CONFLICT DO NOTHING")
 
 
 def newest(

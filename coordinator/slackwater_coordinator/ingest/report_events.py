@@ -20,7 +20,6 @@ def events_in(node: str, report: wire.Report) -> Iterator[Event]:
 
     for step in report.steps:
         if kind := _KINDS.get(step.kind):
-            # Events are numbered in the order of `once`: so steps by their time, and before an eviction.
             once = f"agent {node} {step.unix_seconds:.6f} {kind} {step.workload}"
             yield Event(timely(step.unix_seconds), kind, node, step.workload or None, step.reason, once)
     for one in report.evictions:
