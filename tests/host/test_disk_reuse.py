@@ -177,6 +177,16 @@ def test_a_container_that_never_started_passes_the_disk_on(node):
     assert (node.audit(), node.live()) == ([], "xx")
 
 
+@pytest.mark.parametrize("is_heard_of_first", [True, False])
+def test_the_kubelet_may_collect_a_container_while_the_next_waits_to_start(node, is_heard_of_first):
+    node.live()
+    waiting = node.containerd.create(POD)
+    steps = [lambda: node.created(waiting), lambda: node.collect(node.last)]
+    for step in steps if is_heard_of_first else reversed(steps):
+        step()
+    assert (node.containerd.run(waiting, LIVES), node.parked) == ("xx", [])
+
+
 class Crash(BaseException):
     pass
 

@@ -40,7 +40,7 @@ STORE = Path("/var/lib/containerd", SNAPSHOTTER)
 REUSE = {names.RESTART: "reuse"}
 PATIENCE_S = 90
 # Each minute the kubelet collects containers, and counts one that is created but not yet started as dead. It
-# would then remove the one before, at a moment that no test chose. `collect_while_dead` makes that call.
+# would then remove the one before, at a moment that no test chose.
 SPARES_THE_LAST_DEAD = "--maximum-dead-containers-per-container=2"
 PORTS = itertools.count(8001)
 # Builtins alone, so this is the first process and its first work.
