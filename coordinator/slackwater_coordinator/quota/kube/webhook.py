@@ -12,7 +12,7 @@ from slackwater_coordinator.kube.informers import Informers
 from slackwater_coordinator.quota.effective_quota import objection
 from slackwater_coordinator.quota.entries import POD
 from slackwater_coordinator.quota.kube.claims import claim_of, levels_of
-from slackwater_coordinator.quota.kube.fail_closed import admit_once_recorded
+from slackwater_coordinator.quota.kube.paired_calls import PairedCalls
 from slackwater_coordinator.quota.kube.status_writer import StatusWriter
 from slackwater_coordinator.quota.kube.unauthenticated import UnauthenticatedAdmission
 from slackwater_coordinator.quota.kube.webhook_auth import PATH, Registration
@@ -42,6 +42,7 @@ class QuotaWebhook:
         self._cluster = cluster
         self._registration = registration
         self._unproven = UnauthenticatedAdmission(manager)
+        self._paired = PairedCalls(manager)
 
     def routes(self) -> list[Route]:
         async def quota(body: Review, key: str = "") -> Obj:
@@ -117,9 +118,8 @@ class QuotaWebhook:
         elif not (registration and registration.is_active):
             refusal = await self._unproven.admit(POD + uid, claim, owner)
         elif registration.is_key(key):
-            refusal = await manager.admit(POD + uid, claim, owner)
-        elif timeout_s := registration.fails_closed_after_s:
-            refusal = await admit_once_recorded(manager, POD + uid, claim, owner, timeout_s)
+            refusal = await self._paired.admit_copy(POD + uid, claim, owner)
         else:
-            refusal = await manager.admit(POD + uid, claim, owner, is_dry_run=True)
+            timeout_s = registration.fails_closed_after_s
+            refusal = await self._paired.admit_original(POD + uid, claim, owner, timeout_s)
         return refusal.reason if refusal else None

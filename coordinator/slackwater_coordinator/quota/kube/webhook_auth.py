@@ -2,8 +2,7 @@
 
 It sends no credential, but it calls the path that it is given. So beside the registered webhook the
 coordinator keeps a copy whose path ends in a random key, and only that one writes to the ledger. The copy
-ignores failures, since the message of a failed call would show its path to whoever made the pod. So where the
-original fails closed, it admits a pod only once the copy's call has reached the ledger.
+ignores failures, since the message of a failed call would show its path to whoever made the pod.
 """
 
 import hmac
