@@ -126,15 +126,22 @@ def test_a_long_poll_is_not_timed_but_a_stall_of_a_quick_connection_is(sandbox, 
     eventually(lambda: sum(latency.coarse_histograms(history()[-1].counts)[0].counts[19:]) == 1)
 
 
+def wait_until_it_sleeps_again(process):
+    sleeps = process.num_ctx_switches().voluntary
+    eventually(lambda: process.num_ctx_switches().voluntary > sleeps)
+
+
 def test_a_blocking_pop_is_not_timed(sandbox, history):
     address = servers.redis(sandbox, WEB)
     servers.Client(sandbox, "get", address, 0, 1).latencies_s()  # it listens now
     redis = ("127.0.0.1", int(address))
+    (server,) = map(psutil.Process, sandbox.pids(WEB))
     with socket.create_connection(redis) as worker, socket.create_connection(redis) as producer:
         for done in range(0, 10, 2):
             worker.sendall(b"BRPOP jobs 0\r\n")
             eventually(lambda done=done: latency.coarse_histograms(history()[-1].counts)[1].count > done)
-            time.sleep(0.1)
+            time.sleep(0.01)
+            wait_until_it_sleeps_again(server)  # until then it only waits for a CPU, which is timed
             producer.sendall(b"LPUSH jobs a\r\n")
             assert producer.recv(99)
             assert worker.recv(99)
