@@ -12,6 +12,7 @@ from slackwater_coordinator.quota.kube import paired_calls
 from slackwater_coordinator.quota.manager import QuotaManager
 from slackwater_coordinator.settings import load_settings
 from slackwater_coordinator.store.schema import open_store
+from slackwater_core.errors import StoreError
 
 SETTINGS = '[coordinator]\n[[quotas]]\nname = "shop"\nnamespaces = ["shop"]\nmax = {cpu = 1}\n'
 in_either_mode = pytest.mark.parametrize("fails_closed_after_s", [None, 600], ids=["open", "closed"])
@@ -22,8 +23,9 @@ def pod(name):
 
 
 @pytest.fixture
-def full_replica(tmp_path):
+def full_replica(tmp_path, monkeypatch):
     """Starts a replica on the test's store, where the pod `old` has all of the quota."""
+    monkeypatch.setattr(paired_calls, "STORE_WITHIN_S", 600)
     (config := tmp_path / "coordinator.toml").write_text(SETTINGS)
 
     async def start():
@@ -42,6 +44,13 @@ async def after_its_first_look(manager, call):
     await asyncio.sleep(0)
     await manager.ledger.catch_up()
     return task
+
+
+def held_timers(monkeypatch):
+    """Those of `call_later`, which the test rings."""
+    timers = []
+    monkeypatch.setattr(asyncio.get_running_loop(), "call_later", lambda _, ring: timers.append(ring))
+    return timers
 
 
 async def free(manager, name):
@@ -72,8 +81,7 @@ def test_the_original_learns_from_the_store_that_another_replica_admitted_the_po
     async def story():
         manager, calls = await full_replica()
         other_manager, other_calls = await full_replica()
-        timers = []
-        monkeypatch.setattr(asyncio.get_running_loop(), "call_later", lambda _, ring: timers.append(ring))
+        timers = held_timers(monkeypatch)
         original = await after_its_first_look(
             manager, calls.admit_original(*pod("new"), fails_closed_after_s)
         )
@@ -107,5 +115,38 @@ def test_the_original_refuses_by_itself_if_the_copy_is_never_called(full_replica
     async def story():
         _, calls = await full_replica()
         return await calls.admit_original(*pod("new"), fails_closed_after_s)
+
+    assert asyncio.run(story()).rule == "max"
+
+
+@in_either_mode
+def test_room_that_comes_free_after_both_calls_refused_changes_nothing(
+    full_replica, monkeypatch, fails_closed_after_s
+):
+    async def story():
+        manager, calls = await full_replica()
+        timers = held_timers(monkeypatch)
+        original = await after_its_first_look(
+            manager, calls.admit_original(*pod("new"), fails_closed_after_s)
+        )
+        await free(manager, "old")
+        timers.pop()()
+        return await original
+
+    assert asyncio.run(story()).rule == "max"
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+def test_a_refusal_stands_if_the_store_then_fails(full_replica, monkeypatch, hangs):
+    async def broken(_):
+        await asyncio.sleep(600 * hangs)
+        raise StoreError("it is gone")
+
+    async def story():
+        manager, calls = await full_replica()
+        monkeypatch.setattr(paired_calls, "STORE_WITHIN_S", 0.01)
+        original = await after_its_first_look(manager, calls.admit_original(*pod("new"), None))
+        monkeypatch.setattr(manager.ledger, "decide", broken)
+        return await original
 
     assert asyncio.run(story()).rule == "max"
