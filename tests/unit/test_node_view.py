@@ -72,6 +72,12 @@ def test_a_crowded_node_shows_its_trouble_in_80_by_24():
     assert len(lines) == 23
 
 
+def test_a_probe_that_is_not_loaded_is_called_absent():
+    shown = "\n".join(plain(page(node([]), UNLIMITED, "worst")))
+    assert "runqueue libbpf" in shown
+    assert "cpi absent" in shown
+
+
 def test_an_agent_that_only_observes_shows_no_step_as_taken():
     lines = plain(page(node([entry("etl", "low", response="squeezed")], mode="observe"), UNLIMITED, "worst"))
     assert next(line for line in lines if line.startswith("etl")).endswith(" would squeeze")
