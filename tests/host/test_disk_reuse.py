@@ -170,6 +170,62 @@ def test_files_that_a_restart_missed_are_kept_for_an_administrator_and_never_com
     assert node.parked == []
 
 
+def test_files_that_were_collected_while_the_agent_was_away_are_reported_lost_once(node):
+    node.live()
+    node.containerd.run(node.containerd.create(POD), "touch fresh")
+    node.containerd.remove(node.last)
+    (report,) = node.audit()
+    assert (report.reason, report.is_warning) == ("DiskNotReused", True)
+    assert "files are lost" in report.message
+    assert (node.audit(), node.live("ls")) == ([], "fresh")
+
+
+def test_a_loss_is_reported_even_if_a_later_containers_files_are_rescued(node):
+    node.live()
+    for name in ("second", "third"):
+        node.containerd.run(node.containerd.create(POD), f"touch {name}")
+    node.containerd.remove(node.last)
+    assert [report.reason for report in node.audit()] == ["DiskNotReused", "DiskRescued"]
+    assert node.audit() == []
+
+
+def test_a_loss_is_reported_if_the_agent_died_just_before_it_would_have_handed_the_disk_on(node):
+    node.live()
+    new = node.containerd.create(POD)
+    with crashing_after(1) as made:
+        node.created(new)
+    assert made == ["mkdir"]
+    node.containerd.run(new, "touch fresh")
+    node.containerd.remove(node.last)
+    assert [report.reason for report in node.audit()] == ["DiskNotReused"]
+
+
+def test_missed_files_that_cannot_be_set_aside_at_their_collection_are_reported(node):
+    node.live()
+    node.containerd.run(node.containerd.create(POD), "touch fresh")
+    (parking := node.containerd.snapshots.with_name("slackwater")).rmdir()
+    parking.touch()
+    node.reports = node.reuse.on_removing(node.event(Phase.REMOVING, node.last))
+    assert node.reasons == ["DiskNotReused"]
+
+
+@pytest.mark.parametrize("start", ["first", "reused", "rebuilt", "rescued by audit", "rescued at collection"])
+def test_no_loss_is_reported_of_a_start_that_had_none_or_has_had_its_event(node, start):
+    node.containerd.run(old := node.containerd.create(POD), LIVES)
+    if start == "reused":
+        node.live()
+    elif start == "rebuilt":
+        node.live(restart=Restart(True, "main", old.created_s + 1))
+        assert node.reasons == ["DiskRebuilt"]
+    elif start != "first":
+        node.containerd.run(node.containerd.create(POD), LIVES)
+    if start == "rescued by audit":
+        assert [report.reason for report in node.audit()] == ["DiskRescued"]
+    if start != "first":
+        node.collect(old)
+    assert node.audit() == []
+
+
 def test_a_container_that_never_started_passes_the_disk_on(node):
     node.live()
     node.created(node.containerd.create(POD))

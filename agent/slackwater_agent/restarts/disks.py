@@ -19,6 +19,7 @@ SNAPSHOTTER = "io.containerd.snapshotter.v1.overlayfs"
 MAX_RESCUED = 2  # for each container
 _PARKED = re.compile(r"v1_([0-9A-Za-z-]{1,64})_([0-9a-z-]{1,63})_([0-9]{1,20})_([0-9a-f]{64})")
 _RESCUED = ".rescued"
+_TOLD = "slackwater-v1-told"  # an empty file beside a disk, which goes with its snapshot
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
@@ -118,6 +119,17 @@ def is_filled(disk: Disk) -> bool:
             return next(entries, None) is not None
     finally:
         os.close(fd)
+
+
+def mark_told(disk: Disk) -> None:
+    """Its container's start needs no further Event. If the mark cannot be made, an audit may add one."""
+    if disk.container_id:
+        with contextlib.suppress(OSError):
+            disk.path.with_name(_TOLD).touch(0o600)
+
+
+def is_told(disk: Disk) -> bool:
+    return os.path.lexists(disk.path.with_name(_TOLD))
 
 
 def _move_out(disk: Disk, to: Path) -> None:

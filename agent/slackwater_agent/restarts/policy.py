@@ -1,6 +1,6 @@
 """Which disk a new container gets.
 
-Nothing is recorded, so no crash can leave a record wrong. A disk that is handed on leaves an empty directory
+No record decides it, so no crash can leave one wrong. A disk that is handed on leaves an empty directory
 behind, and so a container's files are always in the newest of its disks that is not empty.
 """
 

@@ -51,6 +51,14 @@ def maybe_lost(container: str, cause: str) -> Report:
     return Report("DiskNotReused", message)
 
 
+def lost(container: str) -> Report:
+    message = (
+        f"container {container} restarted from its image while the agent was not keeping its disk. "
+        "Its earlier files are lost: the kubelet has removed the container that had them"
+    )
+    return Report("DiskNotReused", message)
+
+
 def rescued(container: str, where: Path) -> Report:
     message = (
         f"container {container} once restarted without its files. "

@@ -9,7 +9,7 @@ from pathlib import Path
 from slackwater_agent.model.lifecycle import LifecycleEvent, Sandbox
 from slackwater_agent.restarts import policy, reports
 from slackwater_agent.restarts.containerd import Container, Containerd, ContainerdError
-from slackwater_agent.restarts.disks import Disks, TooLateError, is_filled
+from slackwater_agent.restarts.disks import Disks, TooLateError, is_filled, is_told, mark_told
 from slackwater_agent.restarts.policy import Disk, Owner, Verdict
 from slackwater_agent.restarts.reports import Report
 from slackwater_core.kube.restarts import Restart
@@ -63,6 +63,7 @@ class Reuse:
             self._discard([old])
         elif new.restarts:
             yield reports.not_reused(name, "the runtime has no files of the container before it")
+        mark_told(new.disk)
         yield from self._rescue([one for one in filled if one != old])
 
     def on_removing(self, event: LifecycleEvent) -> list[Report]:
@@ -74,8 +75,10 @@ class Reuse:
                 its = next((one for one in filled if one.container_id == event.container_id), None)
                 if its is None or not event.is_awaited():  # the runtime may have deleted half of the files
                     return []
-                if its != policy.newest(owner, filled):
-                    return self._rescue([its])
+                if (newest := policy.newest(owner, filled)) and newest != its:
+                    where = self._disks.rescue(its)
+                    mark_told(newest)
+                    return [reports.rescued(owner.container, where)]
                 self._disks.park(its)
         except (ContainerdError, OSError) as error:
             return [reports.maybe_lost(owner.container, _cause(error))]
@@ -92,10 +95,22 @@ class Reuse:
                 found.append(reports.unavailable(obstacle, owner.container))
                 continue
             with self._moving:
-                if is_filled(last.disk):
-                    filled = self._filled(owner, earlier)
-                    found += self._rescue([one for one in filled if one.created_ns < last.disk.created_ns])
+                found += self._audit_start(last, earlier) if is_filled(last.disk) else []
         return found
+
+    def _audit_start(self, last: Container, earlier: list[Container]) -> list[Report]:
+        """Files are lost if the oldest that are left began in a restart that nobody was told of."""
+        owner = last.disk.owner
+        missed = [one for one in self._filled(owner, earlier) if one.created_ns < last.disk.created_ns]
+        first_disk = min(missed, key=lambda one: one.created_ns, default=last.disk)
+        is_lost = not is_told(first_disk) and any(
+            one.disk == first_disk and one.restarts > still_there
+            for still_there, one in enumerate([*earlier, last])
+        )
+        rescued = self._rescue(missed)
+        if len(rescued) == len(missed):
+            mark_told(last.disk)
+        return [reports.lost(owner.container)] * is_lost + rescued
 
     def sweep(self, may_return: Callable[[str], bool]) -> None:
         """Disks that were set aside go with their pods, which are named by UID."""

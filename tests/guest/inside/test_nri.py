@@ -186,17 +186,26 @@ def test_a_file_outlives_a_kill_an_oom_kill_and_a_failed_probe_with_reuse_and_no
     delete("cattle", "portable")
 
 
-def collect_while_dead(name):
-    """Makes the call of the kubelet's garbage collector, before the kubelet can start the next container."""
-    eventually(lambda: is_running(name), PATIENCE_S)
-    process = first_process(name)
-    container = re.search("[0-9a-f]{64}", Path(f"/proc/{process.pid}/cgroup").read_text())[0]
-    (kubelet,) = (one for one in psutil.process_iter(["name"]) if one.info["name"] == "kubelet")
-    kubelet.suspend()
-    process.kill()
+def container_id_of(process):
+    return re.search("[0-9a-f]{64}", Path(f"/proc/{process.pid}/cgroup").read_text())[0]
+
+
+def collect(container):
+    """Makes the call of the kubelet's garbage collector."""
     with grpc.insecure_channel("unix:/run/containerd/containerd.sock") as channel:
         for method in ("StopContainer", "RemoveContainer"):
             channel.unary_unary(f"/runtime.v1.RuntimeService/{method}")(packed({1: container}))
+
+
+def collect_while_dead(name):
+    """Before the kubelet can start the next container."""
+    eventually(lambda: is_running(name), PATIENCE_S)
+    process = first_process(name)
+    container = container_id_of(process)
+    (kubelet,) = (one for one in psutil.process_iter(["name"]) if one.info["name"] == "kubelet")
+    kubelet.suspend()
+    process.kill()
+    collect(container)
     assert len(list(STORE.glob("slackwater/*"))) == 1
     return kubelet
 
@@ -254,6 +263,20 @@ def test_a_frozen_agent_fails_no_start_and_says_what_it_missed(agent):
     assert events("pet", "Failed") + events("unaided", "Failed") == []
     kill("pet")
     assert seen("pet", 3)[2] == "xxyy 7:8"
+
+
+def test_files_that_were_collected_while_the_agent_was_down_are_reported_lost(agent):
+    def losses():
+        return [told for told in events("pet", "DiskNotReused") if "files are lost" in told]
+
+    assert (losses(), agent.stop()) == ([], 0)
+    container = container_id_of(first_process("pet"))
+    kill("pet")
+    assert seen("pet", 4)[3] == "xy 7:8"
+    collect(container)
+    agent.start(wait=False)
+    connect(agent, 4)
+    eventually(losses, PATIENCE_S)
 
 
 def test_a_pod_that_requires_the_plugin_waits_for_the_agent_and_keeps_its_disk(agent):
