@@ -18,6 +18,7 @@
 #define TCP_LISTEN 10
 #define MSG_PEEK 0x2
 #define MSG_ERRQUEUE 0x2000
+#define TASK_UNINTERRUPTIBLE 0x2
 
 #define MS 1000000ULL
 #define SAME_MOMENT_NS (MS / 10) /* a send is seen after it has ended, when the client may have replied */
@@ -101,7 +102,7 @@ struct serving_task {
 	u32 generation;
 	u32 served_at; /* its count of sleeps, when it last read from an accepted socket */
 	u32 called_at; /* and from any other */
-	u32 padding;
+	u32 stalls; /* its uninterruptible waits: page faults, the disk, the kernel's locks */
 };
 
 MAP(settings, MAP_ARRAY, u32, struct probe_settings, 1);
@@ -158,6 +159,12 @@ static __always_inline struct serving_task *state_of(u32 pid)
 	u32 at = pid & (TASK_SLOTS - 1);
 
 	return bpf_map_lookup_elem(&tasks, &at);
+}
+
+/* How often a thread has waited for new work. In a stall it is still at the same work. */
+static __always_inline u32 sleeps_of(struct task_struct *task, struct serving_task *state)
+{
+	return task->nvcsw - state->stalls;
 }
 
 SEC("tp_btf/sk_data_ready")
@@ -272,7 +279,7 @@ int sw_read(u64 *args)
 	if (bytes <= 0 || flags & (MSG_PEEK | MSG_ERRQUEUE))
 		return 0;
 	struct task_struct *task = bpf_get_current_task_btf();
-	u32 pid = task->pid, sleeps = task->nvcsw, only = 0;
+	u32 pid = task->pid, only = 0;
 	struct serving_task *state = state_of(pid);
 	struct connection *connection = bpf_sk_storage_get(&connections, sk, 0, 0);
 	struct probe_settings *now = bpf_map_lookup_elem(&settings, &only);
@@ -280,6 +287,8 @@ int sw_read(u64 *args)
 
 	if (!state || !now)
 		return 0;
+	u32 sleeps = sleeps_of(task, state);
+
 	if (!connection) {
 		state->called_at = sleeps;
 		return 0;
@@ -337,11 +346,14 @@ static __always_inline int was_parked(struct connection *connection, u64 now_ns)
 	if (now_ns - connection->read_ns < PARKED_NS)
 		return 0;
 	struct task_struct *task = bpf_get_current_task_btf();
-	u32 pid = task->pid, sleeps = task->nvcsw;
+	u32 pid = task->pid;
 	struct serving_task *state = state_of(pid);
 
-	return state && connection->reader_pid == pid && connection->reader_sleeps != sleeps &&
-	       state->served_at == sleeps && state->called_at != sleeps;
+	if (!state || connection->reader_pid != pid)
+		return 0;
+	u32 sleeps = sleeps_of(task, state);
+
+	return connection->reader_sleeps != sleeps && state->served_at == sleeps && state->called_at != sleeps;
 }
 
 static __always_inline int has_overlap(struct connection *connection, u64 now_ns)
@@ -410,5 +422,21 @@ int sw_send(u64 *args)
 		count(&its->turnaround, connection->timed_ns, 1);
 	}
 	connection->last_send_ns = now_ns;
+	return 0;
+}
+
+/* Keep it last: an old kernel should fail on a tracepoint that it lacks, not on the fourth argument of this. */
+SEC("tp_btf/sched_switch")
+int sw_stall(u64 *args)
+{
+	int is_preempted = args[0] & 1;
+
+	if (is_preempted || !(args[3] & TASK_UNINTERRUPTIBLE))
+		return 0;
+	u32 pid = ((struct task_struct *)args[1])->pid;
+	struct serving_task *state = state_of(pid);
+
+	if (state && state->pid == pid)
+		state->stalls++;
 	return 0;
 }

@@ -23,13 +23,14 @@ http {{
 """
 
 
-def redis(sandbox, cgroup, is_unix=False):
+def redis(sandbox, cgroup, is_unix=False, flags=()):
     """Each of these returns its address."""
     address = str(sandbox.directory / f"{free_port()}.sock" if is_unix else free_port())
     listen = (
         ["--port", "0", "--unixsocket", address] if is_unix else ["--bind", "127.0.0.1", "--port", address]
     )
-    sandbox.spawn(cgroup, [need_program("redis-server"), *listen, "--save", ""], stdout=subprocess.DEVNULL)
+    command = [need_program("redis-server"), *listen, "--save", "", *flags]
+    sandbox.spawn(cgroup, command, stdout=subprocess.DEVNULL)
     return address
 
 

@@ -131,8 +131,10 @@ def wait_until_it_sleeps_again(process):
     eventually(lambda: process.num_ctx_switches().voluntary > sleeps)
 
 
-def test_a_blocking_pop_is_not_timed(sandbox, history):
-    address = servers.redis(sandbox, WEB)
+@pytest.mark.parametrize("syncs", ["no", "yes"])
+def test_a_blocking_pop_is_not_timed(sandbox, history, syncs):
+    """A Redis that syncs waits for the disk between the push and its answer to the pop."""
+    address = servers.redis(sandbox, WEB, flags=["--appendonly", syncs, "--appendfsync", "always"])
     servers.Client(sandbox, "get", address, 0, 1).latencies_s()  # it listens now
     redis = ("127.0.0.1", int(address))
     (server,) = map(psutil.Process, sandbox.pids(WEB))
