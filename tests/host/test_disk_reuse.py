@@ -189,6 +189,25 @@ def test_a_loss_is_reported_even_if_a_later_containers_files_are_rescued(node):
     assert node.audit() == []
 
 
+@pytest.mark.parametrize("step", ["restart", "collection"])
+def test_a_loss_is_reported_once_by_a_step_that_comes_before_the_audit(node, step):
+    node.live()
+    node.containerd.run(second := node.containerd.create(POD), "touch fresh")
+    node.containerd.remove(node.last)
+    node.live() if step == "restart" else node.collect(second)
+    assert "files are lost" in node.reports[0].message
+    node.live()
+    assert ("DiskNotReused" in node.reasons, node.audit()) == (False, [])
+
+
+def test_files_of_two_missed_restarts_are_rescued_one_by_one_with_no_word_of_a_loss(node):
+    node.live()
+    for name in ("second", "third"):
+        node.containerd.run(node.containerd.create(POD), f"touch {name}")
+    node.collect(node.last)
+    assert node.reasons == [report.reason for report in node.audit()] == ["DiskRescued"]
+
+
 def test_a_loss_is_reported_if_the_agent_died_just_before_it_would_have_handed_the_disk_on(node):
     node.live()
     new = node.containerd.create(POD)

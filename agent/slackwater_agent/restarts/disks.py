@@ -122,7 +122,7 @@ def is_filled(disk: Disk) -> bool:
 
 
 def mark_told(disk: Disk) -> None:
-    """Its container's start needs no further Event. If the mark cannot be made, an audit may add one."""
+    """Its container's start needs no further Event. Without the mark, it may be taken for a loss."""
     if disk.container_id:
         with contextlib.suppress(OSError):
             disk.path.with_name(_TOLD).touch(0o600)

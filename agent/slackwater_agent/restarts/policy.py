@@ -41,6 +41,10 @@ def newest(owner: Owner, filled: Iterable[Disk]) -> Disk | None:
     return max((one for one in filled if one.owner == owner), key=lambda one: one.created_ns, default=None)
 
 
+def oldest(disks: Iterable[Disk]) -> Disk | None:
+    return min(disks, key=lambda one: one.created_ns, default=None)
+
+
 def verdict(new: Disk, old: Disk | None, restart: Restart) -> Verdict:
     """A moment lies between only one container and the next, so a request for a rebuild counts once."""
     if old is None or old.owner != new.owner:

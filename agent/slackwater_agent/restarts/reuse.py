@@ -50,6 +50,7 @@ class Reuse:
         self._disks.prepare()
         filled = self._filled(new.disk.owner, [one for one in containers if one is not new])
         _check_unused(filled, event, containerd)
+        yield from _untold_loss(filled, containers)
         old = policy.newest(new.disk.owner, filled)
         verdict = policy.verdict(new.disk, old, restart)
         if old and verdict is Verdict.REUSE:
@@ -69,20 +70,23 @@ class Reuse:
     def on_removing(self, event: LifecycleEvent) -> list[Report]:
         """The kubelet may collect a dead container before it starts the next."""
         owner = Owner(event.sandbox.uid, event.container_name)
+        found: list[Report] = []
         try:
             with self._moving, self._containerd(PATIENCE_SHARE * event.timeout_s) as containerd:
-                filled = self._filled(owner, containerd.containers(event.sandbox, owner.container))
+                containers = containerd.containers(event.sandbox, owner.container)
+                filled = self._filled(owner, containers)
                 its = next((one for one in filled if one.container_id == event.container_id), None)
                 if its is None or not event.is_awaited():  # the runtime may have deleted half of the files
                     return []
-                if (newest := policy.newest(owner, filled)) and newest != its:
-                    where = self._disks.rescue(its)
-                    mark_told(newest)
-                    return [reports.rescued(owner.container, where)]
-                self._disks.park(its)
+                found += _untold_loss(filled, containers)
+                if following := policy.oldest(one for one in filled if one.created_ns > its.created_ns):
+                    found.append(reports.rescued(owner.container, self._disks.rescue(its)))
+                    mark_told(following)
+                else:
+                    self._disks.park(its)
         except (ContainerdError, OSError) as error:
-            return [reports.maybe_lost(owner.container, _cause(error))]
-        return []
+            found.append(reports.maybe_lost(owner.container, _cause(error)))
+        return found
 
     def audit(self, sandbox: Sandbox) -> list[Report]:
         """Of the containers that were created while the agent was not listening. Raises ContainerdError."""
@@ -99,18 +103,13 @@ class Reuse:
         return found
 
     def _audit_start(self, last: Container, earlier: list[Container]) -> list[Report]:
-        """Files are lost if the oldest that are left began in a restart that nobody was told of."""
         owner = last.disk.owner
         missed = [one for one in self._filled(owner, earlier) if one.created_ns < last.disk.created_ns]
-        first_disk = min(missed, key=lambda one: one.created_ns, default=last.disk)
-        is_lost = not is_told(first_disk) and any(
-            one.disk == first_disk and one.restarts > still_there
-            for still_there, one in enumerate([*earlier, last])
-        )
+        loss = _untold_loss([*missed, last.disk], [*earlier, last])
         rescued = self._rescue(missed)
         if len(rescued) == len(missed):
             mark_told(last.disk)
-        return [reports.lost(owner.container)] * is_lost + rescued
+        return loss + rescued
 
     def sweep(self, may_return: Callable[[str], bool]) -> None:
         """Disks that were set aside go with their pods, which are named by UID."""
@@ -147,6 +146,16 @@ def _or_warn(problem: str) -> Iterator[None]:
         yield
     except OSError as error:
         log.warning("warning", extra={"fields": {"reason": f"{problem}: {_cause(error)}"}})
+
+
+def _untold_loss(filled: list[Disk], containers: list[Container]) -> list[Report]:
+    """Files are lost if the oldest that are left began in a restart that nobody was told of."""
+    oldest = policy.oldest(filled)
+    for still_there, one in enumerate(sorted(containers, key=lambda one: one.disk.created_ns)):
+        if one.disk == oldest and one.restarts > still_there and not is_told(one.disk):
+            mark_told(one.disk)
+            return [reports.lost(one.disk.owner.container)]
+    return []
 
 
 def _check_unused(filled: list[Disk], event: LifecycleEvent, containerd: Containerd) -> None:

@@ -266,17 +266,14 @@ def test_a_frozen_agent_fails_no_start_and_says_what_it_missed(agent):
 
 
 def test_files_that_were_collected_while_the_agent_was_down_are_reported_lost(agent):
-    def losses():
-        return [told for told in events("pet", "DiskNotReused") if "files are lost" in told]
-
-    assert (losses(), agent.stop()) == ([], 0)
+    assert ("files are lost" in str(agent.logged("restart")), agent.stop()) == (False, 0)
     container = container_id_of(first_process("pet"))
     kill("pet")
     assert seen("pet", 4)[3] == "xy 7:8"
     collect(container)
     agent.start(wait=False)
     connect(agent, 4)
-    eventually(losses, PATIENCE_S)
+    eventually(lambda: any("files are lost" in told for told in events("pet", "DiskNotReused")), PATIENCE_S)
 
 
 def test_a_pod_that_requires_the_plugin_waits_for_the_agent_and_keeps_its_disk(agent):

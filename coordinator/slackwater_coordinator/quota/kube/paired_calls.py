@@ -19,7 +19,7 @@ from slackwater_coordinator.quota.usage import QuotaUsage
 from slackwater_core.errors import StoreError
 
 COPY_WITHIN_S = 0.25  # a refusal takes this long if the copy's call went to another replica
-STORE_WITHIN_S = 0.5  # the two together are under the shortest timeout, of 1 s
+STORE_WITHIN_S = 0.5  # so the two leave the first look 0.25 s of the shortest timeout
 FIRST_PAUSE_S = 0.005
 LONGEST_PAUSE_S = 0.1
 OF_TIMEOUT = 0.9  # so that the pod's author sees our reason, and not the API server's timeout
