@@ -35,7 +35,7 @@ def add_coordinator_or_kubectl(parser: argparse.ArgumentParser) -> None:
     operator.add_argument(
         "--coordinator",
         metavar="URL",
-        help=f"default: {LOCAL_COORDINATOR}, or kubectl if that does not answer",
+        help=f"default: {LOCAL_COORDINATOR}, or kubectl if that does not answer and the output is not JSON",
     )
     add_token(operator)
 
